@@ -113,8 +113,18 @@ class Cutter:
         return shortened
 
 
-def measure(labels: Collection[str], run: tuple[Chapter, str]) -> Cost:
-    """Run a notebook at a scale in this process, and return its cost."""
+def measure(
+    labels: Collection[str] | None,
+    run: tuple[Chapter, str],
+    prepare: Callable[[Cutter], None] = lambda _: None,
+) -> Cost:
+    """Run a notebook at a scale in this process, and return its cost.
+
+    Args:
+        labels: Of the loops to cut beside the trainers'; ``None`` cuts none.
+        run: The notebook and the scale.
+        prepare: Installs other shortcuts, just before the notebook starts.
+    """
     from icml25.data import DownloadError
     from tools.second_device import meter
 
@@ -130,8 +140,9 @@ def measure(labels: Collection[str], run: tuple[Chapter, str]) -> Cost:
     with second_device.installed() as device:
         running = meter.start()
         cutter = Cutter(running.counts)
-        if scale == "full":
+        if scale == "full" and labels is not None:
             cutter.take_over(labels)
+        prepare(cutter)
         scripts.run(chapter, scale, device, note)
     return Cost(cutter.read(), running.peak_bytes, failures)
 

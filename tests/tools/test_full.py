@@ -1,5 +1,6 @@
 """`make full`, on small notebooks and made-up reports."""
 
+import pkgutil
 from functools import partial
 
 import pytest
@@ -8,6 +9,7 @@ from tools import cost, records, second_device
 from tools.chapters import Chapter, trials
 from tools.children import Child
 from tools.full import modelling, report
+from tools.full.shortcuts import SHORTCUTS, Shortcuts
 
 TRIAL = """\
 # %%
@@ -44,15 +46,48 @@ def toy(tmp_path):
 
 def test_two_thin_runs_give_the_launches_of_a_whole_one(toy):
     whole = Child(partial(cost.measure, [], (toy, "quick"))).result()
-    thin = modelling.Shortcuts(thin=("repeats", "split"), by=16)
+    thin = Shortcuts(thin=("repeats", "split"), by=16)
     assert modelling.model(toy, thin)["launches"] == whole.counts["launches"]
     assert whole.counts["launches"] > 7 + 3 * 64 + 48
+
+
+PREDICTIONS = """
+from icml25 import nets
+
+made, layer = [], torch.nn.Linear(3, 3).to(run.device)
+layer.register_forward_hook(lambda *_: made.append(1))
+for rows in [4, 9] * 25:
+    assert len(nets.predict(layer, x.expand(rows, 3))) == rows
+"""
+
+
+def test_sampled_calls_cost_what_all_of_them_would(toy):
+    toy.source.write_text(TRIAL + PREDICTIONS, "utf-8")
+    whole = Child(partial(cost.measure, [], (toy, "quick"))).result()
+    # The first and the tenth, of each of two shapes.
+    toy.source.write_text(f"{TRIAL}{PREDICTIONS}assert sum(made) == 4", "utf-8")
+    found = modelling.model(toy, Shortcuts(sampled=("icml25.nets.predict",)))
+    assert found["launches"] == whole.counts["launches"]
+
+
+def test_training_can_be_left_uncut(toy):
+    training = """
+from icml25 import nets
+
+seen, w = [], x.clone().requires_grad_()
+sgd = torch.optim.SGD([w], 0.1)
+nets.train(lambda step: seen.append(step) or w.sum(), sgd, steps=9)
+assert len(seen) == 9
+"""
+    toy.source.write_text(TRIAL + training, "utf-8")
+    assert modelling.model(toy, Shortcuts())["failures"]
+    assert not modelling.model(toy, Shortcuts(cut=None))["failures"]
 
 
 def test_made_up_images_are_as_many_as_the_real_ones(toy):
     ask = "assert data.mnist('test')[0].shape == (10_000, 1, 28, 28)"
     toy.source.write_text(TRIAL + ask, "utf-8")
-    found = modelling.model(toy, modelling.Shortcuts(made_up=("MNIST",)))
+    found = modelling.model(toy, Shortcuts(made_up=("MNIST",)))
     assert (found["made_up"], found["failures"]) == (("MNIST",), [])
 
 
@@ -106,4 +141,9 @@ def test_a_damaged_or_newer_report_is_refused_by_name(stored, text):
 
 
 def test_every_shortcut_is_for_a_trial():
-    assert set(modelling.SHORTCUTS) <= {trial.slug for trial in trials()}
+    assert set(SHORTCUTS) <= {trial.slug for trial in trials()}
+
+
+def test_every_sampled_function_exists():
+    for shortcuts in SHORTCUTS.values():
+        assert all(callable(pkgutil.resolve_name(x)) for x in shortcuts.sampled)

@@ -21,6 +21,7 @@ from tools.chapters import (
 from tools.children import side_by_side
 from tools.execution import execute
 from tools.full import modelling, report
+from tools.full.shortcuts import SHORTCUTS
 
 _KEPT_OF_A_CLAIM = ("id", "verdict", "headline", "required", "value")
 
@@ -44,10 +45,9 @@ def measure(is_whole: bool, trial: Chapter) -> report.Entry:
         "commit": history.checked_out_commit(trial.root),
         "machine": records.this_machine(),
     }
-    if is_whole or trial.slug not in modelling.SHORTCUTS:
+    if is_whole or trial.slug not in SHORTCUTS:
         return origin | {"run": run_whole(trial)}
-    shortcuts = modelling.SHORTCUTS[trial.slug]
-    return origin | {"model": modelling.model(trial, shortcuts)}
+    return origin | {"model": modelling.model(trial, SHORTCUTS[trial.slug])}
 
 
 def main() -> None:

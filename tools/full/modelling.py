@@ -9,58 +9,15 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
+import pkgutil
 from functools import partial
 from typing import Any
 
 from tools import cost
 from tools.chapters import Chapter
 from tools.children import Child
-
-
-@dataclasses.dataclass(frozen=True)
-class Shortcuts:
-    """How a trial's `full` scale is made short enough to be counted.
-
-    Attributes:
-        cut: Labels of loops to cut, beside those of the trainers.
-        thin: Fields of its sizes that count samples or repeats.
-        by: They are divided by this, and then by half of it.
-        made_up: Data sets for which noise of the same size stands in.
-    """
-
-    cut: tuple[str, ...] = ()
-    thin: tuple[str, ...] = ()
-    by: int = 2
-    made_up: tuple[str, ...] = ()
-
-
-_CIFAR, _MNIST = ("CIFAR-10",), ("MNIST",)
-_SENTENCES = ("sentences", "twin_sentences", "single_swaps")
-#: The trials that are not run whole.
-SHORTCUTS = {
-    "farms": Shortcuts(
-        thin=("passages", "images"), by=32, made_up=("WikiText-2", *_CIFAR)
-    ),
-    "field_matching": Shortcuts(cut=("training",), thin=("threes",), by=50),
-    "logic_ood": Shortcuts(made_up=_MNIST),
-    "metakan": Shortcuts(
-        cut=("training",), thin=("conv_rows",), by=25, made_up=_MNIST + _CIFAR
-    ),
-    "mixcem": Shortcuts(thin=("split",), by=50, made_up=_MNIST),
-    "neuron_explanations": Shortcuts(thin=("inputs", "searched"), by=32),
-    "refusal_cones": Shortcuts(thin=("assistants",), by=6),
-    "semantic_dependency": Shortcuts(
-        thin=(*_SENTENCES, "mistakes", "successes"), by=40
-    ),
-    "sparse_inference": Shortcuts(cut=("sparse coding", "searching")),
-    "spectral_prompts": Shortcuts(
-        thin=("train", "prompted", "test", "audited"), by=100, made_up=_CIFAR
-    ),
-    "state_tracking": Shortcuts(thin=("pairs", "words"), by=16),
-    "toploc": Shortcuts(thin=("prompts", "tested"), by=32),
-    "unlearning": Shortcuts(),
-    "watermark": Shortcuts(thin=("texts", "human"), by=32),
-}
+from tools.full.sampling import sampled
+from tools.full.shortcuts import Shortcuts
 
 # The loader, its images' shape, and how many it has to train and to test on.
 _IMAGES = {
@@ -95,11 +52,22 @@ def model(trial: Chapter, shortcuts: Shortcuts) -> dict[str, Any]:
 def _count(trial: Chapter, shortcuts: Shortcuts, share: float) -> cost.Cost:
     _thin(shortcuts.thin, share)
     _make_up(shortcuts.made_up)
-    return cost.measure(shortcuts.cut, (trial, "full"))
+    sample = partial(_sample, shortcuts.sampled)
+    return cost.measure(shortcuts.cut, (trial, "full"), sample)
+
+
+def _sample(functions: tuple[str, ...], cutter: cost.Cutter) -> None:
+    for path in functions:
+        home, _, name = path.rpartition(".")
+        module = pkgutil.resolve_name(home)
+        setattr(module, name, sampled(getattr(module, name), cutter))
 
 
 def _thin(fields: tuple[str, ...], share: float) -> None:
-    """Have every ``run.choose`` keep that share of these fields."""
+    """Have every ``run.choose`` keep that share of these fields.
+
+    Its floors do not apply: no verdict is kept, and a cell that fails is named.
+    """
     run: Any = importlib.import_module("icml25.core").Run
 
     def thinned(size: Any) -> Any:
