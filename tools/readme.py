@@ -6,6 +6,7 @@ import re
 
 from tools import scoreboard
 from tools.chapters import ROOT, Chapter, name_of, trials, write_whole
+from tools.reports import row
 
 _TABLE = re.compile(r"(?m)^\| Chapter \|.*\n(\|.*\n)*")
 
@@ -23,7 +24,7 @@ def with_table(text: str, listed: list[Chapter]) -> str:
             statement = " ".join(standing.claim["statement"].split())
             outcome = "; ".join([standing.tally(), *standing.caveats()])
             cells = [link, re.sub(r"[|<*_]", r"\\\g<0>", statement), outcome]
-            rows.append(f"| {' | '.join(cells)} |")
+            rows.append(row(*cells))
     return _TABLE.sub(lambda _: "\n".join(rows) + "\n", text, count=1)
 
 

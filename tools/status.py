@@ -8,6 +8,7 @@ from pathlib import Path
 from tools import setup_cell
 from tools.chapters import Chapter, name_of, write_whole
 from tools.gpu import notebook, report
+from tools.reports import row
 
 _VERSIONS = ("python", "torch", "numpy", "transformers")
 _GPU_NOTEBOOK = "_build/gpu/test_on_gpu.ipynb"
@@ -28,7 +29,7 @@ def table(chapters: list[Chapter]) -> str:
             f"{run['peak_mb']:,}",
             *(run["versions"][name] for name in _VERSIONS),
         ]
-        lines.append(f"| {' | '.join(cells)} |")
+        lines.append(row(*cells))
     return "\n".join(lines)
 
 

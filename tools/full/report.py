@@ -5,12 +5,12 @@ The site is built without torch, so this uses the standard library alone.
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
 from tools import records
 from tools.chapters import Chapter, name_of
+from tools.reports import opened, row
 
 FORMAT_VERSION = 1
 #: What `full` is meant to take on a T4.
@@ -32,15 +32,8 @@ def load(trial: Chapter) -> Entry:
     file = path(trial)
     if not file.exists():
         return {}
-    try:
-        entry: Entry = json.loads(file.read_text("utf-8"))
-        if entry["format_version"] > FORMAT_VERSION:
-            raise ValueError("its format is newer than this book")
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(
-            f"{file} is no report of `make full`: {error}"
-        ) from None
-    return entry
+    with opened(file, FORMAT_VERSION, "make full") as entry:
+        return entry
 
 
 def markdown(trials: list[Chapter]) -> str:
@@ -60,9 +53,9 @@ def markdown(trials: list[Chapter]) -> str:
         entry = load(trial)
         link = f"[{name_of(trial.lesson.stored())}]({trial.page}.ipynb)"
         if "run" in entry:
-            ran.append(_row(link, *_of_a_run(trial, entry["run"])))
+            ran.append(row(link, *_of_a_run(trial, entry["run"])))
         elif "model" in entry:
-            modelled.append(_row(link, *_of_a_model(entry["model"])))
+            modelled.append(row(link, *_of_a_model(entry["model"])))
         else:
             left.append(link)
     parts = ["\n".join(table) for table in (ran, modelled) if len(table) > 2]
@@ -95,7 +88,3 @@ def _of_a_model(model: Entry) -> list[str]:
         fits = "perhaps: undercounted" if model["failures"] else "yes"
     minutes = f"{low:.1f} to {high:.1f}", f"{host:.0f}"
     return [why, *minutes, f"{model['peak_mb']:,}", fits]
-
-
-def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"

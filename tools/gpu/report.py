@@ -9,9 +9,9 @@ import json
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from tools.chapters import write_whole
+from tools.reports import opened, row
 
 FORMAT_VERSION = 1
 PATH = Path("book/_gpu/report.json")
@@ -74,16 +74,9 @@ class Report:
 
     @classmethod
     def load(cls, path: Path) -> Report:
-        try:
-            content: dict[str, Any] = json.loads(path.read_text("utf-8"))
-            if content.pop("format_version") > FORMAT_VERSION:
-                raise ValueError("its format is newer than this book")
+        with opened(path, FORMAT_VERSION, "make gpu") as content:
             entries = [Entry(**entry) for entry in content.pop("entries")]
             return cls(**content, entries=entries)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ValueError(
-                f"{path} is no report of `make gpu`: {error}"
-            ) from None
 
     def markdown(self) -> str:
         """Return a summary, and a row for all but the tests that passed."""
@@ -94,12 +87,12 @@ class Report:
             f"{self.commit or 'unknown'}, in {self.seconds} seconds, with "
             f"{self.jobs} notebooks at a time. Versions: {versions}.",
             "",
-            f"| Stage | {' | '.join(map(str.capitalize, OUTCOMES))} |",
+            row("Stage", *map(str.capitalize, OUTCOMES)),
             "|---|--:|--:|--:|--:|",
         ]
         for stage in dict.fromkeys(entry.stage for entry in self.entries):
             tally = Counter(e.outcome for e in self.entries if e.stage == stage)
-            lines.append(_row(stage, *(tally[each] for each in OUTCOMES)))
+            lines.append(row(stage, *(tally[each] for each in OUTCOMES)))
         lines += [
             "",
             "| Stage | Name | Outcome | Seconds | Peak MB | Notes |",
@@ -109,12 +102,8 @@ class Report:
             if (each.stage, each.outcome) != ("tests", "passed"):
                 name, notes = _code(each.name), map(_code, each.notes)
                 facts = each.outcome, each.seconds, each.peak_mb
-                lines.append(_row(each.stage, name, *facts, "; ".join(notes)))
+                lines.append(row(each.stage, name, *facts, "; ".join(notes)))
         return "\n".join(lines)
-
-
-def _row(*cells: object) -> str:
-    return f"| {' | '.join('' if x is None else str(x) for x in cells)} |"
 
 
 def _code(text: str) -> str:

@@ -55,7 +55,7 @@ class Kernel:
         self.rules.check_call(args, kwargs)
         if "generator" in self.slots[len(args) :]:
             kwargs["generator"] = noise
-        start = time.thread_time()
+        start = time.thread_time() if meter.running else 0
         try:
             result = self.op._op(*args, **kwargs)
         except (IndexError, RuntimeError) as error:
