@@ -70,6 +70,22 @@ def test_sampled_calls_cost_what_all_of_them_would(toy):
     assert found["launches"] == whole.counts["launches"]
 
 
+def test_a_call_that_is_made_makes_all_of_its_own(toy):
+    training = """
+from icml25 import nets
+
+made, layer = [], torch.nn.Linear(3, 3).to(run.device)
+layer.register_forward_hook(lambda *_: made.append(1))
+w = x.clone().requires_grad_()
+loss = lambda _: (w * nets.predict(layer, x[None]).clone()).sum()
+nets.train(loss, torch.optim.SGD([w], 0.1), steps=3)
+assert len(made) == 3
+"""
+    toy.source.write_text(TRIAL + training, "utf-8")
+    both = Shortcuts(sampled=("icml25.nets.train", "icml25.nets.predict"))
+    assert not modelling.model(toy, both)["failures"]
+
+
 def test_training_can_be_left_uncut(toy):
     training = """
 from icml25 import nets

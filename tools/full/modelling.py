@@ -16,7 +16,7 @@ from typing import Any
 from tools import cost
 from tools.chapters import Chapter
 from tools.children import Child
-from tools.full.sampling import sampled
+from tools.full.sampling import Sampler
 from tools.full.shortcuts import Shortcuts
 
 # The loader, its images' shape, and how many it has to train and to test on.
@@ -57,10 +57,11 @@ def _count(trial: Chapter, shortcuts: Shortcuts, share: float) -> cost.Cost:
 
 
 def _sample(functions: tuple[str, ...], cutter: cost.Cutter) -> None:
+    sampler = Sampler(cutter)
     for path in functions:
         home, _, name = path.rpartition(".")
         module = pkgutil.resolve_name(home)
-        setattr(module, name, sampled(getattr(module, name), cutter))
+        setattr(module, name, sampler.wrap(getattr(module, name)))
 
 
 def _thin(fields: tuple[str, ...], share: float) -> None:

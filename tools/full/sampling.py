@@ -13,27 +13,41 @@ from tools.cost import Cutter
 MADE = (1, 10, 100, 1000)
 
 
-def sampled(function: Callable[..., Any], cutter: Cutter) -> Callable[..., Any]:
-    """Return ``function``, of whose calls of one kind only `MADE` are made.
+class Sampler:
+    """Wraps functions, of whose calls of one kind only `MADE` are then made.
 
     Each other call is charged the cost of the last that was made, and returns
     its result. So the numbers that follow mean nothing: only the counts do.
     """
-    calls: Counter[Hashable] = Counter()
-    last: dict[Hashable, tuple[Any, Counter[str]]] = {}
 
-    def call(*args: Any, **options: Any) -> Any:
-        kind = outline([args, options])
-        calls[kind] += 1
-        if calls[kind] in MADE:
-            before = Counter(cutter.read())
+    def __init__(self, cutter: Cutter) -> None:
+        self._cutter, self._is_making_a_call = cutter, False
+        self._calls: Counter[Hashable] = Counter()
+        self._last: dict[Hashable, tuple[Any, Counter[str]]] = {}
+
+    def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **options: Any) -> Any:
+            if self._is_making_a_call:  # whose hooks or gradients need this one
+                return function(*args, **options)
+            kind = function, outline([args, options])
+            self._calls[kind] += 1
+            if self._calls[kind] in MADE:
+                self._last[kind] = self._make(function, args, options)
+            else:
+                self._cutter.counts.update(self._last[kind][1])
+            return self._last[kind][0]
+
+        return call
+
+    def _make(
+        self, function: Callable[..., Any], args: Any, options: Any
+    ) -> tuple[Any, Counter[str]]:
+        before, self._is_making_a_call = Counter(self._cutter.read()), True
+        try:
             result = function(*args, **options)
-            last[kind] = result, Counter(cutter.read()) - before
-        else:
-            cutter.counts.update(last[kind][1])
-        return last[kind][0]
-
-    return call
+        finally:
+            self._is_making_a_call = False
+        return result, Counter(self._cutter.read()) - before
 
 
 def outline(value: Any) -> Hashable:
