@@ -71,7 +71,7 @@ class Meter:
     def allocate(self, storage: Any) -> None:
         """Count a device storage for as long as it lives."""
         self._hold(storage.nbytes())
-        weakref.finalize(storage, self._hold, -storage.nbytes())
+        weakref.finalize(storage, self._free, storage.nbytes(), vars(storage))
 
     def launch(
         self,
@@ -106,6 +106,13 @@ class Meter:
         is_double = bool(viewed) and viewed[0].dtype == torch.float64
         speed = DOUBLE_FLOPS if is_double else FLOPS
         self.counts["kernel_seconds"] += max(flops / speed, moved / BYTES)
+
+    def _free(self, size: int, attributes: dict[str, Any]) -> None:
+        # A GPU's allocator keeps a block. Here the system takes it back, and
+        # that would be most of a large model's time off the device.
+        with self.simulating():
+            attributes.clear()
+            self._hold(-size)
 
     def _hold(self, size: int) -> None:
         self._bytes += size
