@@ -145,7 +145,23 @@ def test_a_model_fits_only_if_all_its_range_does(
 ):
     model = {"t4_seconds": seconds, "failures": failures, "made_up": []}
     model |= {"cpu_seconds": 6000, "host_seconds": 60, "peak_mb": 1}
+    model |= {"launches": 0}
     assert stored(trials("toploc")[0], {"model": model}).endswith(f"| {fits} |")
+
+
+@pytest.mark.parametrize(
+    ("launches", "ending"),
+    [(0, "| 30 to 30 | 1 | no |"), (10**7, "| 21 to 30 | 1 | perhaps |")],
+)
+def test_the_simulations_own_time_alone_never_rules_a_trial_out(
+    stored, launches, ending
+):
+    model = {"t4_seconds": [100, 250], "failures": [], "made_up": []}
+    model |= {"cpu_seconds": 6000, "host_seconds": 1800, "peak_mb": 1}
+    shown = stored(
+        trials("toploc")[0], {"model": model | {"launches": launches}}
+    )
+    assert shown.endswith(ending)
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"format_version": 2}'])

@@ -277,3 +277,20 @@ def test_a_torch_that_cannot_have_it_is_named(monkeypatch):
 @pytest.mark.xfail(strict=True, reason="planted, and must reach pytest")
 def test_a_fault_in_the_fork_fails_the_test():
     HOST.to(NAME) + HOST
+
+
+@simulated
+def test_freeing_device_memory_is_the_simulations_own_time(monkeypatch):
+    from tools.second_device import meter
+
+    class SlowToFree:
+        def __del__(self):
+            clock[0] += 5
+
+    clock = [0]
+    monkeypatch.setattr(meter.time, "thread_time", lambda: clock[0])
+    running = meter.start()
+    x = HOST.to(NAME)
+    x.untyped_storage().bytes = SlowToFree()
+    del x
+    assert running.counts["simulation_seconds"] == 5

@@ -15,6 +15,9 @@ from tools.reports import opened, row
 FORMAT_VERSION = 1
 #: What `full` is meant to take on a T4.
 T4_MINUTES = 25
+# The host's time for each launch of a transformer too small for anything else
+# to count. Two thirds is the simulation's, and the T4's range has the rest.
+_HOST_SECONDS_A_LAUNCH = 52e-6
 
 Entry = dict[str, Any]
 
@@ -82,9 +85,10 @@ def _of_a_model(model: Entry) -> list[str]:
     if model["made_up"]:
         why += f"; {' and '.join(model['made_up'])} out of reach"
     host = model["host_seconds"] / 60
+    own_work = max(host - model["launches"] * _HOST_SECONDS_A_LAUNCH / 60, 0)
     # At best the host works while the device does, and at worst they alternate.
-    fits = "no" if max(low, host) > T4_MINUTES else "perhaps"
+    fits = "no" if max(low, own_work) > T4_MINUTES else "perhaps"
     if high + host <= T4_MINUTES:
         fits = "perhaps: undercounted" if model["failures"] else "yes"
-    minutes = f"{low:.1f} to {high:.1f}", f"{host:.0f}"
+    minutes = f"{low:.1f} to {high:.1f}", f"{own_work:.0f} to {host:.0f}"
     return [why, *minutes, f"{model['peak_mb']:,}", fits]
