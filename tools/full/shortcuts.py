@@ -37,6 +37,7 @@ SHORTCUTS = {
         thin=("passages", "images"), by=32, made_up=("WikiText-2", *_CIFAR)
     ),
     "field_matching": Shortcuts(cut=("training",), thin=("threes",), by=50),
+    "graph_tickets": Shortcuts(),
     "logic_ood": Shortcuts(made_up=_MNIST),
     "metakan": Shortcuts(
         cut=("training",),
