@@ -93,6 +93,8 @@ class Cutter:
         display: Any = importlib.import_module("icml25.core.display")
         nets.train = nets.loops.train = self._trainer(nets.loops, nets.train)
         nets.train_together = self._trainer(nets.together, nets.train_together)
+        resuming: Any = importlib.import_module("icml25.nets.resuming")
+        resuming.run = partial(self._long_run, resuming.run)
         bar = display.Bar
 
         def cut_bar(items: Any, label: str, **options: Any) -> Any:
@@ -101,6 +103,15 @@ class Cutter:
             return bar(items, label, **options)
 
         display.Bar = cut_bar
+
+    def _long_run(
+        self, run: Any, *args: Any, advance: Any, steps: int, **options: Any
+    ) -> None:
+        for step in self.loop(range(steps)):
+            advance(step)
+        # The caller reads the files that the last step writes.
+        ending = {"advance": lambda _: None, "steps": 1, "best_from": 0}
+        run(*args, **options | ending)
 
     def _trainer(self, module: Any, train: Any) -> Callable[..., Any]:
         def shortened(*args: Any, steps: int, **options: Any) -> Any:

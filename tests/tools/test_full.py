@@ -137,6 +137,7 @@ def test_a_run_shows_the_verdicts_that_differ_from_quick(stored):
         ([600, 1440], [], "yes"),
         ([600, 1440], ["a cell raised"], "perhaps: undercounted"),
         ([600, 1441], [], "perhaps"),
+        ([600, 1441], ["a cell raised"], "perhaps: undercounted"),
         ([1501, 3000], [], "no"),
     ],
 )

@@ -104,6 +104,26 @@ def test_cut_loops_are_extrapolated_to_the_counts_of_whole_ones(notebook):
     assert f"3 | {whole.counts['launches']:,} | " in cut.cells()
 
 
+LONG_RUN = """
+from pathlib import Path
+from icml25.nets import resuming
+
+resuming.run(
+    "run", {}, {}, advance=lambda _: x + 1, validate=lambda _: {"m": 0.0},
+    export=lambda name, path, _: path.touch(), steps=50, validate_every=10,
+    best_from=20,
+)
+assert Path("run/m-best.safetensors").exists()
+"""
+
+
+def test_a_long_run_that_is_cut_still_leaves_its_files(notebook):
+    chapter = notebook("toy", LONG_RUN)
+    whole, cut = cost_of(chapter, "quick"), cost_of(chapter, "full")
+    assert (cut.counts["loops_cut"], cut.failures) == (1, [])
+    assert cut.counts["launches"] == whole.counts["launches"] >= 50
+
+
 def test_the_command_prints_a_row_and_calls_it_modelled(
     notebook, monkeypatch, capfd
 ):

@@ -89,6 +89,8 @@ def _of_a_model(model: Entry) -> list[str]:
     # At best the host works while the device does, and at worst they alternate.
     fits = "no" if max(low, own_work) > T4_MINUTES else "perhaps"
     if high + host <= T4_MINUTES:
-        fits = "perhaps: undercounted" if model["failures"] else "yes"
+        fits = "yes"
+    if model["failures"] and fits != "no":
+        fits = "perhaps: undercounted"
     minutes = f"{low:.1f} to {high:.1f}", f"{own_work:.0f} to {host:.0f}"
     return [why, *minutes, f"{model['peak_mb']:,}", fits]

@@ -40,7 +40,6 @@ SHORTCUTS = {
     "graph_tickets": Shortcuts(),
     "logic_ood": Shortcuts(made_up=_MNIST),
     "metakan": Shortcuts(
-        cut=("training",),
         sampled=(
             *_of("nets", "accuracy predict"),
             "torch.optim.swa_utils.update_bn",
