@@ -40,8 +40,6 @@ SETTINGS = {
 def import_ahead() -> None:
     """Import once what each fork would, in a process that will use no GPU."""
     os.environ.update(SETTINGS, CUDA_VISIBLE_DEVICES="")
-    # Or transformers seeks kernels for the simulated device, and refuses it.
-    os.environ["USE_HUB_KERNELS"] = "NO"
     slow = ["torch._dynamo", "transformers.modeling_utils", "icml25.nets"]
     for name in COMMON_IMPORTS + slow:
         importlib.import_module(name)

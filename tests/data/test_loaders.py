@@ -111,3 +111,10 @@ def test_an_image_model_has_no_tokenizer(stand_in, cache):
     with pytest.raises(ValueError, match="resnet-50 does not read text"):
         data.load_tokenizer("resnet-50", stand_in=stand_in)
     assert not cache.exists()
+
+
+def test_a_model_fetches_no_kernels_unless_asked(tmp_path, monkeypatch):
+    data.load_model("gpt2", stand_in=True).save_pretrained(tmp_path)
+    monkeypatch.setattr(data.models, "model_folder", lambda _: tmp_path)
+    assert not data.load_model("gpt2").train().use_kernels
+    assert data.load_model("gpt2", use_kernels=True).use_kernels

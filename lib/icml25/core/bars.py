@@ -17,6 +17,12 @@ from tqdm import tqdm
 SECONDS_UNSEEN = 1
 
 
+def running_shell() -> Any:
+    """Return IPython's shell, or ``None``, without importing IPython."""
+    ipython = sys.modules.get("IPython")
+    return ipython and ipython.get_ipython()
+
+
 class Bar(tqdm):
     """Shown from ``delay`` seconds on, even in mid-item, until it closes."""
 
@@ -30,9 +36,8 @@ class Bar(tqdm):
         super().__init__(*args, **{"leave": False, "miniters": 1, **options})
         if self.disable:
             return
-        ipython = sys.modules.get("IPython")
-        shell = ipython and ipython.get_ipython()
-        if shell and hasattr(shell, "kernel") and "file" not in options:
+        shell = running_shell()
+        if hasattr(shell, "kernel") and "file" not in options:
             self._board = _board_of_cell(shell.execution_count)
         self._timer = threading.Timer(delay, self._appear)
         self._timer.daemon = True

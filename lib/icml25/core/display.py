@@ -13,7 +13,7 @@ from html import escape
 from string import Formatter
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from icml25.core.bars import Bar
+from icml25.core.bars import Bar, running_shell
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,8 +36,7 @@ def publish(
     text: str, rich: dict[str, Any], metadata: dict[str, Any] | None = None
 ) -> None:
     """Send ``rich``, keyed by MIME type, to the notebook, or print ``text``."""
-    ipython = sys.modules.get("IPython")
-    if ipython is None or ipython.get_ipython() is None:
+    if running_shell() is None:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         print(text.encode(encoding, "replace").decode(encoding))
         return

@@ -34,7 +34,9 @@ def load_model(
 ) -> Any:
     """Return a fresh copy of one of :data:`MODELS`, in evaluation mode.
 
-    ``options``, such as ``attn_implementation``, go to transformers.
+    ``options``, such as ``attn_implementation``, go to transformers. There
+    ``use_kernels`` is off by default: on a GPU it would replace some layers by
+    code from the Hub, which we neither pin nor test.
     ``resnet-50`` takes images standardised by ImageNet's channel statistics.
     """
     import transformers  # slow to import, and several chapters never need it
@@ -45,6 +47,7 @@ def load_model(
         model = stand_ins.model(name, loader, pin["stand_in"], **options)
         return model.to(device, dtype).eval()
     folder = model_folder(name)
+    options.setdefault("use_kernels", False)
     with _quietly():
         model = loader.from_pretrained(
             folder, dtype=dtype, local_files_only=True, **options

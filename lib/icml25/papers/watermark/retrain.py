@@ -84,7 +84,9 @@ def long_run(
     if model in data.MODELS:
         writer, tokenizer = data.load_model(model), data.load_tokenizer(model)
     else:
-        writer = AutoModelForCausalLM.from_pretrained(model, dtype="float32")
+        writer = AutoModelForCausalLM.from_pretrained(
+            model, dtype="float32", use_kernels=False
+        )
         tokenizer = AutoTokenizer.from_pretrained(model)
     table = writer.to(device).get_input_embeddings().weight
     if start in KEYS:
