@@ -152,7 +152,10 @@ def test_a_model_fits_only_if_all_its_range_does(
 
 @pytest.mark.parametrize(
     ("launches", "ending"),
-    [(0, "| 30 to 30 | 1 | no |"), (10**7, "| 21 to 30 | 1 | perhaps |")],
+    [
+        (0, "| 30.0 to 30.0 | 1 | no |"),
+        (10**7, "| 21.3 to 30.0 | 1 | perhaps |"),
+    ],
 )
 def test_the_simulations_own_time_alone_never_rules_a_trial_out(
     stored, launches, ending

@@ -92,5 +92,5 @@ def _of_a_model(model: Entry) -> list[str]:
         fits = "yes"
     if model["failures"] and fits != "no":
         fits = "perhaps: undercounted"
-    minutes = f"{low:.1f} to {high:.1f}", f"{own_work:.0f} to {host:.0f}"
+    minutes = f"{low:.1f} to {high:.1f}", f"{own_work:.1f} to {host:.1f}"
     return [why, *minutes, f"{model['peak_mb']:,}", fits]
