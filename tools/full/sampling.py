@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from tools.cost import Cutter
@@ -22,8 +22,8 @@ class Sampler:
 
     def __init__(self, cutter: Cutter) -> None:
         self._cutter, self._is_making_a_call = cutter, False
-        self._calls: Counter[Hashable] = Counter()
-        self._last: dict[Hashable, tuple[Any, Counter[str]]] = {}
+        self._calls: Counter[object] = Counter()
+        self._last: dict[object, tuple[Any, Counter[str]]] = {}
 
     def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **options: Any) -> Any:
@@ -50,7 +50,7 @@ class Sampler:
         return result, Counter(self._cutter.read()) - before
 
 
-def outline(value: Any) -> Hashable:
+def outline(value: Any) -> object:
     """Return what decides an argument's cost: its shapes and counts."""
     import torch
 
