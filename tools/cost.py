@@ -92,6 +92,7 @@ class Cutter:
         nets: Any = importlib.import_module("icml25.nets")
         display: Any = importlib.import_module("icml25.core.display")
         nets.train = nets.loops.train = self._trainer(nets.loops, nets.train)
+        nets.classifiers.train = nets.train
         nets.train_together = self._trainer(nets.together, nets.train_together)
         resuming: Any = importlib.import_module("icml25.nets.resuming")
         resuming.run = partial(self._long_run, resuming.run)
