@@ -104,6 +104,16 @@ def test_cut_loops_are_extrapolated_to_the_counts_of_whole_ones(notebook):
     assert f"3 | {whole.counts['launches']:,} | " in cut.cells()
 
 
+def test_a_classifiers_training_is_cut(notebook):
+    cell = (
+        "from icml25 import nets\n"
+        "model = torch.nn.Linear(1, 2).to(run.device)\n"
+        "nets.train_classifier(model, x[:, None], 0 * x.long(), epochs=20)"
+    )
+    cut = cost_of(notebook("toy", cell), "full")
+    assert (cut.counts["loops_cut"], cut.failures) == (1, [])
+
+
 LONG_RUN = """
 from pathlib import Path
 from icml25.nets import resuming
