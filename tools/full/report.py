@@ -87,10 +87,11 @@ def _of_a_model(model: Entry) -> list[str]:
     host = model["host_seconds"] / 60
     own_work = max(host - model["launches"] * _HOST_SECONDS_A_LAUNCH / 60, 0)
     # At best the host works while the device does, and at worst they alternate.
-    fits = "no" if max(low, own_work) > T4_MINUTES else "perhaps"
-    if high + host <= T4_MINUTES:
-        fits = "yes"
-    if model["failures"] and fits != "no":
+    if max(low, own_work) > T4_MINUTES:
+        fits = "no"
+    elif model["failures"]:
         fits = "perhaps: undercounted"
+    else:
+        fits = "yes" if high + host <= T4_MINUTES else "perhaps"
     minutes = f"{low:.1f} to {high:.1f}", f"{own_work:.1f} to {host:.1f}"
     return [why, *minutes, f"{model['peak_mb']:,}", fits]

@@ -36,7 +36,7 @@ SHORTCUTS = {
     "farms": Shortcuts(
         thin=("passages", "images"), by=32, made_up=("WikiText-2", *_CIFAR)
     ),
-    "field_matching": Shortcuts(cut=("training",), thin=("threes",), by=50),
+    "field_matching": Shortcuts(thin=("threes",), by=50),
     "graph_tickets": Shortcuts(),
     "logic_ood": Shortcuts(made_up=_MNIST),
     "metakan": Shortcuts(
